@@ -32,6 +32,9 @@ uninstall:
 test:
 	go test -trimpath -timeout 20m $(TESTFLAGS) ./...
 
+# golangci-lint keys its findings by content but stores them with absolute paths, and then reads //nolint from those
+# paths. A cache filled from another folder therefore gives false findings, so each location has its own.
+lint: export GOLANGCI_LINT_CACHE := $(CURDIR)/.cache/lint$(CURDIR)
 lint:
 	@test -z "$$(gofmt -l .)" || { gofmt -d .; exit 1; }
 	@! grep -rnE --include='*_test.go' '(if|;|&&|\|\|) math\.Abs\(.*\) >=? ' . || { echo 'NaN passes these checks: write !(math.Abs(x) <= limit)'; exit 1; }

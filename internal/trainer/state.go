@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/millrace/millrace/internal/base/cli"
+	"github.com/millrace/millrace/internal/base/simd"
 	"github.com/millrace/millrace/internal/engine/nn"
 	"github.com/millrace/millrace/internal/trainer/model"
 	"github.com/millrace/millrace/internal/trainer/parallel"
@@ -200,7 +201,7 @@ func (r *run) entry(name string, p *nn.Param, piece parallel.Piece) checkpoint.E
 			if err := r.Layout.Fetch(r.scratch, piece, p.Offset+done); err != nil {
 				return err
 			}
-			if r.folder != nil && !p.Frozen && !model.AllFinite(r.scratch) {
+			if r.folder != nil && !p.Frozen && !simd.AllFinite(r.scratch) {
 				return fmt.Errorf("%s is no longer finite, so it is not saved; lower --lr", name)
 			}
 			if err := writeElements(w, r.scratch, p.Integer); err != nil {

@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/millrace/millrace/internal/base/rng"
+	"github.com/millrace/millrace/internal/base/simd"
 	"github.com/millrace/millrace/internal/engine/device"
 	"github.com/millrace/millrace/internal/engine/tensor"
 	"github.com/millrace/millrace/internal/trainer/model"
@@ -170,7 +171,7 @@ func (r *run) apply(out *outcome, phase int, rate float64) (updated bool) {
 	}
 	switch {
 	case fault != "":
-	case !model.AllFinite(r.readings.of(r.readings.stateSquares)):
+	case !simd.AllFinite(r.readings.of(r.readings.stateSquares)):
 		fault = "a running statistic"
 	case !model.Finite(norm) && state.LossScale > 1:
 		state.LossScale, state.Calm, out.retried = max(1, state.LossScale/2), 0, true

@@ -84,6 +84,12 @@ func CentredSums(x []float32, centre float64) (sum, squares float64) {
 	return sum + tailSum, squares + tailSquares
 }
 
+// AllFinite reports whether x holds no NaN and no infinity. Its sum is in float64, which finite values cannot overflow.
+func AllFinite(x []float32) bool {
+	sum, _ := CentredSums(x, 0)
+	return !math.IsNaN(sum) && !math.IsInf(sum, 0)
+}
+
 func centredSumsGo(x []float32, centre float64) (sum, squares float64) {
 	for _, v := range x {
 		d := float64(v) - centre

@@ -3,7 +3,6 @@ package frontend
 import (
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
 
@@ -232,7 +231,7 @@ func (r *Recordings) Excerpt(i int, at, seconds float64) (x []float32, rate int,
 		x = r.trimmed(x, rate)
 	}
 	from, to := augment.Place(len(x), rate, at, seconds)
-	if sum, _ := simd.CentredSums(x[from:to], 0); math.IsNaN(sum) || math.IsInf(sum, 0) {
+	if !simd.AllFinite(x[from:to]) {
 		return nil, 0, fmt.Errorf("row %s has a sample that is NaN or infinite; leave it out", row.ID)
 	}
 	return x[from:to], rate, nil

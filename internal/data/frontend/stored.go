@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -175,7 +174,7 @@ func (s *Source) checkStored(row *shard.Row, mem *memory) error {
 		row.Spans = []shard.Span{{End: int64(len(row.Audio))}}
 	}
 	if !s.IsStream || s.Job.Stamp == "" { // else the command before has looked
-		if sum, _ := simd.CentredSums(row.Audio, 0); math.IsNaN(sum) || math.IsInf(sum, 0) {
+		if !simd.AllFinite(row.Audio) {
 			return unusable("a sample is NaN or infinite")
 		}
 	}

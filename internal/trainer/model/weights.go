@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/millrace/millrace/internal/base/rng"
+	"github.com/millrace/millrace/internal/base/simd"
 	"github.com/millrace/millrace/internal/engine/nn"
 	"github.com/millrace/millrace/internal/trainer/parallel"
 )
@@ -135,7 +136,7 @@ func (s *Session) copyIn(p *nn.Param, source *Source) error {
 		return err
 	}
 	for start, values := range t.pieces {
-		if !p.Frozen && !AllFinite(values) {
+		if !p.Frozen && !simd.AllFinite(values) {
 			return notFinite(source, p)
 		}
 		if room := p.Tensor.Len() - start; room > 0 {
@@ -160,13 +161,4 @@ func (s *Session) upload(piece parallel.Piece, offset int, values []float32) {
 	if part, start := piece.Part(offset, offset+len(values)); !part.Empty() {
 		s.Device.Upload(part, values[start-offset:][:part.Len])
 	}
-}
-
-func AllFinite(values []float32) bool {
-	for _, x := range values {
-		if x-x != 0 { //nolint:staticcheck // true of NaN and the infinities alone
-			return false
-		}
-	}
-	return true
 }

@@ -29,6 +29,9 @@ func (r *run) train() error {
 		r.Log.Printf("%s has already finished, at step %d", r.Settings.Out, r.state.Step)
 		return errors.Join(r.tidy(), r.markFinished())
 	}
+	if err := durable.CheckSources(); err != nil { // before --restart discards anything
+		return err
+	}
 	if err := r.announce(); err != nil {
 		return err
 	}
@@ -53,6 +56,7 @@ func (r *run) takeSteps() error {
 	if r.ended() {
 		return nil
 	}
+	defer durable.TrustSources()() // the feed checks each batch
 	last, began := r.schedule.steps, time.Now()
 	if last == model.NoLimit {
 		last = math.MaxInt

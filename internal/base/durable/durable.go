@@ -68,7 +68,7 @@ func (f *File) finish() error {
 	if err := cmp.Or(f.Sync(), f.Close()); err != nil {
 		return Explain(f.path, err)
 	}
-	return nil
+	return CheckSources()
 }
 
 // Commit makes the file's bytes durable and publishes it.
@@ -127,7 +127,7 @@ func WriteAfter(path string, fill func(io.Writer) error, publish func() error) e
 	release := func() {}
 	defer func() { release() }()
 	return Write(path, func(w io.Writer) error {
-		if err := fill(w); err != nil {
+		if err := cmp.Or(fill(w), CheckSources()); err != nil {
 			return err
 		}
 		if !isStream(path) {

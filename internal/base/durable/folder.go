@@ -146,7 +146,7 @@ func (f *Folder) Commit() error {
 	for _, name := range f.names {
 		mark = append(strconv.AppendQuote(mark, name), '\n')
 	}
-	if err := f.WriteFile(FolderMark, mark); err != nil {
+	if err := cmp.Or(CheckSources(), f.WriteFile(FolderMark, mark)); err != nil {
 		return err
 	}
 	for folder := range f.folders {

@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/millrace/millrace/internal/base/mem"
 )
 
 // The guard keeps a command from destroying its own input. The command declares its outputs before it starts work,
@@ -21,7 +23,8 @@ var guard struct {
 	sync.Mutex
 	on      bool
 	inputs  map[identity]string
-	named   []string // the inputs other than members
+	sizes   map[identity]int64 // of the named files, when they were first declared
+	named   []string           // the inputs other than members
 	outputs []output
 	// shared has the folders whose members lie in no replaced output, and whether they lie in one that gains files.
 	shared map[string]bool
@@ -47,7 +50,7 @@ func Guard() {
 	guard.Lock()
 	defer guard.Unlock()
 	guard.on, guard.named, guard.outputs = true, nil, nil
-	guard.inputs, guard.shared = map[identity]string{}, map[string]bool{}
+	guard.inputs, guard.sizes, guard.shared = map[identity]string{}, map[identity]int64{}, map[string]bool{}
 	if info, err := os.Stdin.Stat(); err == nil && info.Mode().IsRegular() {
 		guard.inputs[identify(info)] = "/dev/stdin"
 	}
@@ -99,7 +102,8 @@ func Inside(path, dir string) bool {
 	return false
 }
 
-// Reads declares files or folders that the command reads. One that does not exist is passed over.
+// Reads declares files or folders that the command reads. One that does not exist is passed over, and one that
+// has shrunk since it was first declared is an error, as two passes over it would not agree.
 func Reads(paths ...string) error {
 	guard.Lock()
 	defer guard.Unlock()
@@ -113,12 +117,15 @@ func Reads(paths ...string) error {
 		}
 		id := identify(info)
 		if earlier, known := guard.inputs[id]; known && Same(earlier, path) {
+			if info.Size() < guard.sizes[id] && !info.IsDir() {
+				return mem.Shorter(path)
+			}
 			continue
 		}
 		if err := spared(path, id, true); err != nil {
 			return err
 		}
-		guard.inputs[id], guard.named = path, append(guard.named, path)
+		guard.inputs[id], guard.sizes[id], guard.named = path, info.Size(), append(guard.named, path)
 	}
 	return nil
 }

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+
+	"github.com/millrace/millrace/internal/base/mem"
 )
 
 // Steadily calls open, which opens the data called name, and again if that fails while one of the paths in or below
@@ -64,9 +66,17 @@ func ReadFile(path string, limit int64, what string) ([]byte, error) {
 		return nil, &fs.PathError{Op: "read", Path: path, Err: fmt.Errorf("it is too large to be %s; the limit is %d MiB", what, limit>>20)}
 	}
 	if err == nil && int64(data.Len()) < info.Size() {
-		return nil, &fs.PathError{Op: "read", Path: path, Err: errors.New("the file became shorter while it was read")}
+		return nil, mem.Shorter(path)
 	}
 	return data.Bytes(), err
+}
+
+// Named puts the name of an input before an error in reading it, unless the error has it.
+func Named(name string, err error) error {
+	if failure := (*fs.PathError)(nil); errors.As(err, &failure) && failure.Path == name {
+		return err
+	}
+	return fmt.Errorf("%s: %w", name, err)
 }
 
 // Replaced is the error for data that another command has replaced or removed since it was opened.

@@ -60,7 +60,7 @@ func Map(path string) (*Mapping, error) {
 		return m, nil
 	}
 	if m.ends, err = sumEnds(f, m.info.Size()); errors.Is(err, io.EOF) {
-		return nil, m.shrunk()
+		return nil, Shorter(m.path)
 	} else if err != nil {
 		return nil, err
 	}
@@ -184,7 +184,7 @@ func (m *Mapping) compare() error {
 	case err != nil || !os.SameFile(info, m.info): // the mapping keeps the file that it had
 		return nil
 	case info.Size() < m.info.Size():
-		return m.shrunk()
+		return Shorter(m.path)
 	case info.ModTime().Equal(m.info.ModTime()):
 		return nil
 	}
@@ -205,9 +205,11 @@ func (m *Mapping) compare() error {
 
 const keepStill = "put it back, and replace a file that is in use with mv rather than cp"
 
-func (m *Mapping) shrunk() error {
-	return fmt.Errorf("%s became shorter while it was read; %s", m.path, keepStill)
-}
+// ErrShorter is why a file that has been cut since the command first saw it cannot be read.
+var ErrShorter = errors.New("the file became shorter while it was read; " + keepStill)
+
+// Shorter is [ErrShorter] with the file's name.
+func Shorter(path string) error { return &os.PathError{Op: "read", Path: path, Err: ErrShorter} }
 
 // Unreadable is the panic of a function that finds mapped data damaged, and has no error to return.
 type Unreadable struct{ Err error }

@@ -19,9 +19,9 @@ func TestAMappedFileThatChangesIsAnError(t *testing.T) {
 	}{
 		"touched":  {later, ""},
 		"replaced": {func(path string) error { return cmp.Or(os.WriteFile(path+"2", nil, 0o666), os.Rename(path+"2", path)) }, ""},
-		"emptied":  {func(path string) error { return os.Truncate(path, 0) }, "became shorter"},
-		"cut within its last page, which gives zeros and no fault": {func(path string) error { return os.Truncate(path, int64(len(data)-1)) }, "became shorter"},
-		"written over": {func(path string) error { return cmp.Or(os.WriteFile(path, bytes.ToUpper(data), 0o666), later(path)) }, "written over"},
+		"emptied":  {func(path string) error { return os.Truncate(path, 0) }, ": the file became shorter"},
+		"cut within its last page, which gives zeros and no fault": {func(path string) error { return os.Truncate(path, int64(len(data)-1)) }, ": the file became shorter"},
+		"written over": {func(path string) error { return cmp.Or(os.WriteFile(path, bytes.ToUpper(data), 0o666), later(path)) }, " was written over"},
 	} {
 		path := filepath.Join(t.TempDir(), "mapped")
 		if err := os.WriteFile(path, data, 0o666); err != nil {
@@ -37,7 +37,7 @@ func TestAMappedFileThatChangesIsAnError(t *testing.T) {
 			same = bytes.Equal(m.Data, data)
 			return Changed()
 		})
-		if c.want == "" && (err != nil || !same) || c.want != "" && (err == nil || !strings.Contains(err.Error(), path+" ") || !strings.Contains(err.Error(), c.want)) {
+		if c.want == "" && (err != nil || !same) || c.want != "" && (err == nil || !strings.Contains(err.Error(), path+c.want)) {
 			t.Errorf("%s: got %v, and the same bytes: %v", name, err, same)
 		}
 		_ = m.Close()

@@ -5,7 +5,6 @@ import (
 	"bytes"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -13,19 +12,21 @@ import (
 
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/millrace/millrace/internal/base/durable"
 	"github.com/millrace/millrace/internal/format/sniff"
 	"github.com/millrace/millrace/internal/format/table"
+	"github.com/millrace/millrace/internal/format/textio"
 )
 
 // addManifest tells the kind of a text file by its content. A pipe has no folder of its own, so its
 // paths start from the working folder.
 func (b *builder) addManifest(path string, regular bool) error {
-	f, err := os.Open(path)
+	f, err := durable.Open(path)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	in := bufio.NewReader(f)
+	in := bufio.NewReader(textio.Whole(f))
 	if head, _ := in.Peek(sniff.FileBytes); !regular && (sniff.File(head) == sniff.Tar || sniff.Columnar(head)) {
 		return fmt.Errorf("%s is an archive in a pipe, which must be the only input", path)
 	}

@@ -63,12 +63,12 @@ func withTar(name string, read func(*tarInput) error) error {
 	}
 	shared := spool.Share(f)
 	defer shared.Release()
-	head := make([]byte, sniff.FileBytes)
+	whole, head := textio.Whole(f), make([]byte, sniff.FileBytes)
 	n, _ := f.ReadAt(head, 0)
 	if info, err := f.Stat(); err == nil && n == len(head) && sniff.File(head) == sniff.Tar {
 		return read(&tarInput{name: name, buffered: bufio.NewReader(f), file: f, shared: shared, size: info.Size()})
 	}
-	return withTarStream(name, f, read)
+	return withTarStream(name, whole, read)
 }
 
 func withTarStream(name string, r io.Reader, read func(*tarInput) error) error {

@@ -38,6 +38,7 @@ type source struct {
 	Input
 	format   Format
 	file     *os.File
+	whole    io.Reader     // of file
 	seekable bool          // file holds the content as it is
 	content  *bufio.Reader // decompressed and decoded
 	consumed atomic.Int64  // bytes of file, for the progress bar
@@ -45,7 +46,7 @@ type source struct {
 }
 
 func (s *source) Read(p []byte) (int, error) {
-	n, err := s.file.Read(p)
+	n, err := s.whole.Read(p)
 	s.consumed.Add(int64(n))
 	return n, err
 }
@@ -66,6 +67,7 @@ func open(in Input, opts Options) (s *source, err error) {
 			return nil, fmt.Errorf("cannot read %s: %w", in.Path, errors.Unwrap(err))
 		}
 	}
+	s.whole = textio.Whole(s.file)
 	if err := s.recognise(opts); err != nil {
 		s.close()
 		return nil, err

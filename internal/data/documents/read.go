@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 
+	"github.com/millrace/millrace/internal/base/mem"
 	"github.com/millrace/millrace/internal/base/pipeline"
 	"github.com/millrace/millrace/internal/base/spool"
 	"github.com/millrace/millrace/internal/format/sniff"
@@ -215,7 +216,7 @@ func readRange(in Input, from, to int64, scratch *[]byte) ([]byte, error) {
 func readAt(f *os.File, p []byte, offset int64) error {
 	_, err := f.ReadAt(p, offset)
 	if err == io.EOF {
-		return fmt.Errorf("%s became shorter while it was read; run the command again once it is complete", f.Name())
+		return mem.Shorter(f.Name())
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package frontend
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"os"
 	"sort"
 
@@ -43,7 +42,7 @@ func (x fileSound) read(dst []float32, from int) {
 	rate := float64(x.rate)
 	clip, err := x.file.ReadInto(dst[:0:len(dst)], audio.Options{Channel: x.channel, Offset: float64(x.start+int64(from)) / rate, Duration: float64(len(dst)) / rate})
 	if err != nil || len(clip.Samples) != len(dst) {
-		panic(mem.Unreadable{Err: cmp.Or(err, errors.New("the file became shorter while it was read"))})
+		panic(mem.Unreadable{Err: cmp.Or(err, mem.ErrShorter)})
 	}
 	if &clip.Samples[0] != &dst[0] {
 		copy(dst, clip.Samples)

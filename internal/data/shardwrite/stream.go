@@ -105,6 +105,9 @@ func (s *Stream) Sync() error {
 
 // Commit writes the list of skipped inputs and the end marker.
 func (s *Stream) Commit(skipped []shard.Skip) error {
+	if err := durable.CheckSources(); err != nil { // the marker lets the next command publish
+		return err
+	}
 	if s.rows > 0 || !s.started {
 		if err := s.flush(); err != nil {
 			return err

@@ -198,7 +198,7 @@ func writeSynced(path string, data []byte) error {
 // Commit publishes the part, and _SUCCESS if it is the last. details, which may
 // be nil, is stored in the marker as JSON.
 func (w *Writer) Commit(skipped []Skip, details any) error {
-	if err := w.writeMarker(skipped, details); err != nil {
+	if err := cmp.Or(durable.CheckSources(), w.writeMarker(skipped, details)); err != nil {
 		return err
 	}
 	found, sound := w.published(func(m Marker) bool { return m.Digest == w.marker.Digest || w.task.Stamp == "" })

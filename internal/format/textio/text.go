@@ -30,7 +30,7 @@ const (
 // Decompress undoes gzip or zstd if r starts like one of them, and otherwise passes r through. A stream
 // that is cut short, or a file that shrinks, fails when it is read. Closing the result does not close r.
 func Decompress(r io.Reader) (io.ReadCloser, error) {
-	in := bufio.NewReader(whole(r))
+	in := bufio.NewReader(Whole(r))
 	head, err := in.Peek(4)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err

@@ -3,12 +3,14 @@ package textio
 import (
 	"errors"
 	"io"
-	"io/fs"
 	"os"
+
+	"github.com/millrace/millrace/internal/base/mem"
 )
 
-// whole makes it an error if r is a file that ends before the size that it has now.
-func whole(r io.Reader) io.Reader {
+// Whole makes it an error if r is a file that ends before the size that it has now. [Decompress] does this by itself,
+// so only those need it who read from a file, or wrap it, before that.
+func Whole(r io.Reader) io.Reader {
 	if file, ok := r.(*os.File); ok {
 		if info, err := file.Stat(); err == nil && info.Mode().IsRegular() {
 			return wholeFile{file, info.Size()}
@@ -26,7 +28,7 @@ func (f wholeFile) Read(p []byte) (int, error) {
 	n, err := f.file.Read(p)
 	if errors.Is(err, io.EOF) {
 		if at, failed := f.file.Seek(0, io.SeekCurrent); failed == nil && at < f.size {
-			err = &fs.PathError{Op: "read", Path: f.file.Name(), Err: errors.New("the file became shorter while it was read")}
+			err = mem.Shorter(f.file.Name())
 		}
 	}
 	return n, err

@@ -107,15 +107,16 @@ func (c command) old() string {
 // The rules. Those for writers are not run for a command that only prints.
 var (
 	writerRules = map[string]func(*trial){
-		"never replaces an input":     neverReplacesAnInput,
-		"leaves users' files":         leavesUsersFiles,
-		"refuses a bad place at once": refusesABadPlaceAtOnce,
-		"takes - for stdout":          takesDashForStdout,
-		"killed":                      killed,
-		"on a full disk":              onAFullDisk,
-		"beside another writer":       besideAnotherWriter,
-		"beside a reader":             besideAReader,
-		"on a cluster's file system":  onAClustersFileSystem,
+		"never replaces an input":      neverReplacesAnInput,
+		"leaves users' files":          leavesUsersFiles,
+		"refuses a bad place at once":  refusesABadPlaceAtOnce,
+		"takes - for stdout":           takesDashForStdout,
+		"killed":                       killed,
+		"on a full disk":               onAFullDisk,
+		"beside another writer":        besideAnotherWriter,
+		"beside a reader":              besideAReader,
+		"on a cluster's file system":   onAClustersFileSystem,
+		"with a mapped input cut late": withAMappedInputCutLate,
 	}
 	readerRules = map[string]func(*trial){
 		"with a flipped bit":       withAFlippedBit,

@@ -104,7 +104,7 @@ func refusesABadPlaceAtOnce(r *trial) {
 		"old/part-00000/" + r.out:       "never changed",
 		"old/checkpoints/step/" + r.out: "never changed",
 	}
-	if r.out != "run" { // which is often named after a file
+	if r.out != "run" && !strings.Contains(r.line, "OUT/") { // a run is often named after a file, and a slash promises none
 		places["out.xlsx"] = ".xlsx"
 	}
 	outs := slices.Sorted(maps.Keys(places))

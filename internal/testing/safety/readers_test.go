@@ -51,6 +51,20 @@ func withAFlippedBit(r *trial) {
 	}
 }
 
+var failures = []string{"emptied", "halved", "cut after a line", "failing"}
+
+// cut returns what is left of a file. Whole lines look like a sound table, so only the size can tell.
+func cut(data, how string) string {
+	half := data[:len(data)/2]
+	switch how {
+	case "emptied":
+		return ""
+	case "cut after a line":
+		return half[:strings.LastIndexByte(half, '\n')+1]
+	}
+	return half
+}
+
 // withAnInputThatFails cuts an input short just before one of the calls that read it, or has its disk fail from then on.
 func withAnInputThatFails(r *trial) {
 	reads := func(c call) bool { return (c.name == "read" || c.name == "map") && r.source(c.path) != "" }
@@ -58,9 +72,9 @@ func withAnInputThatFails(r *trial) {
 	if len(calls) == 0 {
 		r.t.Fatal("it read none of the inputs that its row lists")
 	}
-	for _, try := range r.some(3*len(calls), 3) {
+	for _, try := range r.some(len(failures)*len(calls), len(failures)) {
 		r.restore()
-		n, how := try/3, []string{"emptied", "halved", "failing"}[try%3]
+		n, how := try/len(failures), failures[try%len(failures)]
 		hit, seen := "", 0
 		got := r.run(r.new(), func(c call) syscall.Errno {
 			if !reads(c) {
@@ -68,7 +82,7 @@ func withAnInputThatFails(r *trial) {
 			}
 			if seen++; seen == n+1 {
 				if hit = c.path; how != "failing" {
-					r.must(os.Truncate(r.path(hit), int64(len(r.read(hit))/2*(try%3))))
+					r.must(os.Truncate(r.path(hit), int64(len(cut(r.read(hit), how)))))
 				}
 			}
 			if how == "failing" && c.path == hit {
@@ -77,5 +91,20 @@ func withAnInputThatFails(r *trial) {
 			return 0
 		})
 		r.requireNewOrRefused(fmt.Sprintf("with %s %s at read %d", hit, how, n), r.source(hit), got)
+	}
+}
+
+// withAMappedInputCutLate takes the last byte off a mapped input as the output is first synced. That is no fault,
+// since the page is still there, so only a look at the file can stop the output from appearing.
+func withAMappedInputCutLate(r *trial) {
+	mapped := r.record(r.new(), func(c call) bool { return c.name == "map" && r.source(c.path) != "" })
+	for _, i := range r.some(len(mapped), 2) {
+		r.restore()
+		path := mapped[i].path
+		got := r.run(r.new(), at(0, func(c call) bool { return c.name == "sync" }, func(call) syscall.Errno {
+			r.must(os.Truncate(r.path(path), int64(len(r.read(path))-1)))
+			return 0
+		}))
+		r.requireNewOrRefused("with the last byte of "+path+" cut", r.source(path), got)
 	}
 }

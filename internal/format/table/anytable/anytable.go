@@ -4,7 +4,6 @@ package anytable
 import (
 	"bufio"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 
@@ -25,13 +24,13 @@ func Open(path string, opts table.Options) (table.Rows, error) {
 	if err != nil {
 		return nil, err
 	}
-	head := make([]byte, sniff.FileBytes)
+	whole, head := textio.Whole(f), make([]byte, sniff.FileBytes)
 	n, _ := f.ReadAt(head, 0) // a pipe fails here, and any other failure comes up again
 	var rows table.Rows
 	if sniff.Columnar(head[:n]) || n > 0 && sniff.ColumnarName(path) && !sniff.Compressed(head[:n]) {
 		rows, err = fromFile(f, path, opts)
 	} else {
-		rows, err = NewReader(f, path, opts)
+		rows, err = NewReader(whole, path, opts)
 	}
 	return closing(rows, err, f)
 }
@@ -40,14 +39,14 @@ func Open(path string, opts table.Options) (table.Rows, error) {
 func NewReader(in io.Reader, name string, opts table.Options) (table.Rows, error) {
 	plain, err := textio.Decompress(in)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, durable.Named(name, err)
 	}
 	buffered := bufio.NewReader(plain)
 	head, err := buffered.Peek(sniff.FileBytes)
 	var rows table.Rows
 	switch {
 	case err != nil && err != io.EOF: //nolint:errorlint // a wrapped EOF is a failure
-		err = fmt.Errorf("%s: %w", name, err)
+		err = durable.Named(name, err)
 	case sniff.File(head) == sniff.ArrowStream:
 		rows, err = columnar.NewStream(buffered, name)
 	case sniff.Columnar(head) || sniff.ColumnarName(name):
@@ -70,7 +69,7 @@ func fromFile(f *os.File, name string, opts table.Options) (table.Rows, error) {
 func fromCopy(in io.Reader, name string, opts table.Options) (table.Rows, error) {
 	f, _, err := spool.Copy(in)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, durable.Named(name, err)
 	}
 	rows, err := fromFile(f, name, opts)
 	return closing(rows, err, f)

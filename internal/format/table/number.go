@@ -17,7 +17,10 @@ var (
 )
 
 // decimalMarks records what a column's unambiguous numbers use.
-type decimalMarks struct{ comma, point bool }
+type decimalMarks struct {
+	comma, point bool
+	doubted      bool // a point that may separate thousands has been warned of
+}
 
 func (m *decimalMarks) learn(text string) {
 	i := strings.LastIndexAny(text, ".,")
@@ -31,6 +34,7 @@ func (m *decimalMarks) learn(text string) {
 
 // Float reads a field as a finite number, with a decimal point or comma and any thousands marks. "1,234"
 // is settled by the column's first rows, or by semicolons as the separator; otherwise it is an error.
+// "1.234" has a decimal point, with a warning if semicolons suggest otherwise and those rows do not settle it.
 func (r *Reader) Float(column int) (float64, error) {
 	marks, known := r.marks[column]
 	if !known {
@@ -46,6 +50,9 @@ func (r *Reader) Float(column int) (float64, error) {
 	}
 	if !marks.comma {
 		if v, ok := plainNumber(string(r.Bytes(column))); ok {
+			if r.Separator() == ';' && marks == (decimalMarks{}) && pointGroups.Match(r.Bytes(column)) {
+				return v, r.doubtPoint(column, v)
+			}
 			return v, nil
 		}
 	}
@@ -53,13 +60,27 @@ func (r *Reader) Float(column int) (float64, error) {
 	marks.comma = marks.comma || r.Separator() == ';' && !marks.point
 	v, err := parseNumber(text, marks)
 	if err != nil {
-		name := strconv.Itoa(column + 1)
-		if column >= 0 && column < len(r.Header) {
-			name = r.Header[column]
-		}
-		return 0, r.Errorf("column %s: %w", name, err)
+		return 0, r.Errorf("column %s: %w", r.columnName(column), err)
 	}
 	return v, nil
+}
+
+// doubtPoint warns once for a column. Spreadsheets that separate by semicolons also write a thousand as 1.000.
+func (r *Reader) doubtPoint(column int, v float64) error {
+	r.marks[column] = decimalMarks{doubted: true}
+	doubt := r.Errorf("column %s: %q is read as %v; if its point separates thousands, write the column with no such marks", r.columnName(column), r.Field(column), v)
+	if r.warn == nil {
+		return doubt
+	}
+	r.warn(doubt.Error())
+	return nil
+}
+
+func (r *Reader) columnName(column int) string {
+	if column >= 0 && column < len(r.Header) {
+		return r.Header[column]
+	}
+	return strconv.Itoa(column + 1)
 }
 
 // ParseFloat reads a number that stands alone, as [Reader.Float] does.

@@ -70,6 +70,7 @@ type Reader struct {
 	rows    splitter
 	sample  []sampleRow
 	marks   map[int]decimalMarks
+	warn    func(message string)
 	closers []io.Closer
 	err     error
 }
@@ -93,7 +94,7 @@ func Open(path string, opts Options) (*Reader, error) {
 func NewReader(in io.Reader, name string, opts Options) (*Reader, error) {
 	text, err := OpenText(in)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, durable.Named(name, err)
 	}
 	r, err := FromLines(NewLines(text), name, opts)
 	if err != nil {
@@ -146,7 +147,7 @@ func Preview(lines *Lines) (rows [][]string) {
 // FromLines starts reading a table from lines that nothing has been taken from.
 func FromLines(lines *Lines, name string, opts Options) (*Reader, error) {
 	d := sniffDialect(lines, opts)
-	r := &Reader{name: name, sample: d.rows, rows: splitter{lines: lines, separator: d.separator, literal: opts.LiteralQuotes}}
+	r := &Reader{name: name, sample: d.rows, warn: opts.Warn, rows: splitter{lines: lines, separator: d.separator, literal: opts.LiteralQuotes}}
 	if opts.Headerless {
 		return r, nil
 	}
@@ -159,7 +160,7 @@ func FromLines(lines *Lines, name string, opts Options) (*Reader, error) {
 		err = errors.New("the file is empty: a table starts with a row of column names")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, durable.Named(name, err)
 	}
 	if r.Len() > maxColumns {
 		return nil, r.Errorf("the header has more than %d columns", maxColumns)
@@ -236,7 +237,7 @@ func (r *Reader) Next() bool {
 	for r.err == nil {
 		ok, err := r.rows.next()
 		if err != nil {
-			r.err = fmt.Errorf("%s: %w", r.name, err)
+			r.err = durable.Named(r.name, err)
 		}
 		if !ok {
 			return false

@@ -170,7 +170,9 @@ func TestNumbers(t *testing.T) {
 	for text, want := range map[string]string{
 		"x;y\n1,5;\n1,234;\n1.234,5;\n1 234,5;\n−2e3;": "[1.5 1.234 1234.5 1234.5 -2000]",
 		"x;y\n1,234;":                      "[1.234]",
-		"x;y\n1.234;":                      "[1.234]",
+		"x;y\n1.234;\n20.000;\n3;":         `[1.234 20 3]t: line 2: column x: "1.234" is read as 1.234`,
+		"x;y\n1.234;\n0.5;":                "[1.234 0.5]",
+		"x,y\n1.234,":                      "[1.234]",
 		"x\ty\n1,234\t\n0,25\t":            "[1.234 0.25]",
 		"x\ty\n1,234\t\n0.25\t\n1,234.5\t": "[1234 0.25 1234.5]",
 		"x,y\n\"1,234\",\n7,":              `line 2: column x: "1,234" could be 1234 or 1.234`,
@@ -179,15 +181,19 @@ func TestNumbers(t *testing.T) {
 		"x,y\n1_0,":                        "not a number",
 		"x;y\n1,2,3;":                      "not a number",
 	} {
-		r, err := NewReader(strings.NewReader(text), "t", Options{Want: []string{"x"}})
+		warnings := ""
+		r, err := NewReader(strings.NewReader(text), "t", Options{Want: []string{"x"}, Warn: func(message string) {
+			fact, _, _ := strings.Cut(message, ";")
+			warnings += fact
+		}})
 		var got []float64
 		for err == nil && r.Next() {
 			var v float64
 			v, err = r.Float(0)
 			got = append(got, v)
 		}
-		if err == nil && fmt.Sprint(got) != want || err != nil && !strings.Contains(err.Error(), want) {
-			t.Errorf("%q: %v, %v; want %s", text, got, err, want)
+		if err == nil && fmt.Sprint(got)+warnings != want || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("%q: %v%s, %v; want %s", text, got, warnings, err, want)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -79,6 +80,31 @@ func TestOneLargeFileHasTheIDsOfTheWholeOnAnyThreads(t *testing.T) {
 	}
 	if !bytes.Equal(run(t, nil, "decode", path+".bin"), text) {
 		t.Error("the bytes do not survive a round trip")
+	}
+}
+
+func TestEveryDocumentHasOneStartTokenWhereverTheChunksMeet(t *testing.T) {
+	const start, end = 257, 256
+	dir, r := t.TempDir(), rand.New(rand.NewPCG(1, 1))
+	var rows, want []byte
+	for range 20000 {
+		text := strings.Repeat("ab ", 1+r.IntN(40))
+		rows = fmt.Appendf(rows, "{\"text\": %q}\n", strings.Repeat("<s>", r.IntN(2))+text)
+		want = binary.LittleEndian.AppendUint16(want, start)
+		for _, b := range []byte(text) {
+			want = append(want, b, 0)
+		}
+		want = binary.LittleEndian.AppendUint16(want, end)
+	}
+	vocabulary := `{"format": "millrace-vocabulary", "version": 1, "name": "bytes", "builtin": true, "split": "gpt2", "end_of_text": 256,
+		"added": [{"id": 256, "special": true}, {"id": 257, "special": true}], "tokens": ["<s>"], "start": [257]}`
+	if err := os.WriteFile(dir+"/started.vocab", []byte(vocabulary), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	for _, threads := range []string{"1", "5"} {
+		if got := run(t, rows, "--format", "jsonl", "--special", "--vocab", dir+"/started.vocab", "--threads", threads, "-o", "-"); !bytes.Equal(got, want) {
+			t.Errorf("%s threads give other ids: %d bytes, not %d", threads, len(got), len(want))
+		}
 	}
 }
 

@@ -7,7 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -20,7 +22,7 @@ func randomBytes(n int) []byte {
 	return data
 }
 
-// appendAll writes data in pieces of random length, calling between after each, and returns what the file then holds.
+// appendAll writes or lends data in pieces of random length, calling between after each, and returns what the file then holds.
 func appendAll(t *testing.T, data []byte, between func(*Appender)) ([]byte, error) {
 	t.Helper()
 	file, err := os.Create(filepath.Join(t.TempDir(), "x"))
@@ -31,8 +33,16 @@ func appendAll(t *testing.T, data []byte, between func(*Appender)) ([]byte, erro
 	a, random := NewAppender(file), rand.New(rand.NewPCG(1, uint64(len(data))))
 	for len(data) > 0 {
 		n := min(len(data), random.IntN(4<<random.IntN(21)))
-		if _, err := a.Write(data[:n]); err != nil {
+		piece, inUse := slices.Clone(data[:n]), []*sync.WaitGroup{nil, {}}[random.IntN(2)]
+		if _, err := a.Lend(piece, inUse); err != nil {
 			return nil, err
+		} else if inUse == nil {
+			clear(piece)
+		} else {
+			go func() {
+				inUse.Wait()
+				clear(piece)
+			}()
 		}
 		between(a)
 		data = data[n:]
@@ -59,15 +69,15 @@ func TestAppenderBypassesTheCacheAfterTheStart(t *testing.T) {
 		if a.direct != (a.offset >= cachedBytes) {
 			t.Fatalf("direct is %v at %d", a.direct, a.offset)
 		}
-		blocks = (a.offset - cachedBytes) / blockBytes
+		blocks = (a.offset-cachedBytes)/blockBytes + int64(len(a.sent))
 	})
-	if err != nil || !bytes.Equal(got, data) || blocks != 4 { // the fifth is still under way
+	if err != nil || !bytes.Equal(got, data) || blocks != 5 {
 		t.Errorf("read %d of %d bytes back, after %d direct blocks (%v)", len(got), len(data), blocks, err)
 	}
 }
 
 func TestAppenderKeepsEveryByte(t *testing.T) {
-	data := randomBytes(cachedBytes + 5*blockBytes + 4097)
+	data := randomBytes(flushBytes + blockBytes + 4097)
 	for _, size := range []int{0, 1, cachedBytes - 1, cachedBytes, cachedBytes + 1, cachedBytes + blockBytes, cachedBytes + 2*blockBytes - 1, len(data)} {
 		got, err := appendAll(t, data[:size], func(*Appender) {})
 		if err != nil || !bytes.Equal(got, data[:size]) {
@@ -81,6 +91,7 @@ func TestAppenderUsesTheCacheOnceABlockIsRefused(t *testing.T) {
 	data, misaligned, refused := randomBytes(cachedBytes+9*blockBytes+5), false, false
 	got, err := appendAll(t, data, func(a *Appender) {
 		if a.direct && !misaligned {
+			a.copies.Wait()
 			a.filling, misaligned = append(make([]byte, 1, 1+blockBytes)[1:], a.filling...), true
 		}
 		refused = misaligned && !a.direct
@@ -90,14 +101,35 @@ func TestAppenderUsesTheCacheOnceABlockIsRefused(t *testing.T) {
 	}
 }
 
+// The kernel tells only the first sync of a failure, and that may be the one in the background.
+func TestAppenderReportsAFlushThatFailed(t *testing.T) {
+	unsyncable, other, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer unsyncable.Close()
+	defer other.Close()
+	_, err = appendAll(t, randomBytes(1), func(a *Appender) {
+		file := a.file
+		a.file = unsyncable
+		a.flush()
+		a.flushing.Lock()
+		defer a.flushing.Unlock()
+		a.file = file
+	})
+	if !errors.Is(err, syscall.EINVAL) && !errors.Is(err, syscall.ENOTSUP) {
+		t.Errorf("got %v", err)
+	}
+}
+
 // A limit on the size of files fails a write as a full disk does.
 func TestAppenderReportsAFullDiskInAnyBlock(t *testing.T) {
 	var limit syscall.Rlimit
 	if err := syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit); err != nil {
 		t.Fatal(err)
 	}
-	data := randomBytes(cachedBytes + 3*blockBytes + 100)
-	for _, room := range []uint64{cachedBytes - 1, cachedBytes, cachedBytes + 100, cachedBytes + blockBytes + 4096, cachedBytes + 3*blockBytes - 1, cachedBytes + 3*blockBytes + 99} {
+	data := randomBytes(cachedBytes + (blocksAtOnce+2)*blockBytes + 100)
+	for _, room := range []uint64{cachedBytes - 1, cachedBytes, cachedBytes + 100, cachedBytes + blockBytes + 4096, cachedBytes + 3*blockBytes - 1, uint64(len(data) - 1)} {
 		t.Run("", func(t *testing.T) {
 			if err := syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: room, Max: limit.Max}); err != nil {
 				t.Fatal(err)

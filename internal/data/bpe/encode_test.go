@@ -247,3 +247,17 @@ func FuzzEncode(f *testing.F) {
 		}
 	})
 }
+
+func TestAVocabularyWithoutMergesNamesTheByteThatItLacks(t *testing.T) {
+	for _, unused := range []int{0, 1 << 16} { // ids of two bytes, and of four
+		d := definition{name: "ab", split: SplitGPT2, tokens: append(make([]string, unused), "a", "b")}
+		d.endOfText = d.addSpecial(EndOfTextName)
+		v, a := newVocabulary(d), int32(unused)
+		if ids, err := v.Encode("bab"); err != nil || !slices.Equal(ids, []int32{a + 1, a, a + 1}) {
+			t.Errorf("got %v, %v", ids, err)
+		}
+		if _, err := v.Encode("acb"); err == nil || !strings.Contains(err.Error(), "0x63") {
+			t.Errorf("a missing byte gave %v", err)
+		}
+	}
+}

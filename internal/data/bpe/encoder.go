@@ -12,6 +12,7 @@ import (
 	"github.com/zeebo/xxh3"
 	"golang.org/x/text/unicode/norm"
 
+	"github.com/millrace/millrace/internal/base/mem"
 	"github.com/millrace/millrace/internal/base/simd"
 )
 
@@ -158,15 +159,23 @@ func (e *Encoder) answer(text []byte, misses []simd.WordMiss) {
 
 // appendBytes encodes with a vocabulary that has no merges.
 func (e *Encoder) appendBytes(dst, text []byte) []byte {
-	dst = slices.Grow(dst, e.width*len(text))
-	for i, b := range text {
-		id := e.merger.ByteID[b]
-		if id == noID {
-			e.lacks(text[i : i+1])
-		}
-		dst = e.AppendID(dst, id)
+	all := slices.Grow(dst, e.width*len(text))[:len(dst)+e.width*len(text)]
+	room, ids := all[len(dst):], &e.merger.ByteID
+	if e.width == 2 && !lookUp(mem.View[uint16](room), text, ids) || e.width == 4 && !lookUp(mem.View[uint32](room), text, ids) {
+		e.lacks(text)
 	}
-	return dst
+	return all
+}
+
+// lookUp sets dst to the id of each byte, and reports whether all have one. Only noID carries out of an id's bits.
+func lookUp[T uint16 | uint32](dst []T, text []byte, ids *[256]int32) bool {
+	var carries int32
+	dst = dst[:len(text)]
+	for i, b := range text {
+		id := ids[b]
+		dst[i], carries = T(id), carries|(id+1)
+	}
+	return carries <= noID
 }
 
 // lacks records that a byte of word has no token.

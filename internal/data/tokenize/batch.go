@@ -3,6 +3,8 @@ package tokenize
 import (
 	"bytes"
 	"errors"
+	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/millrace/millrace/internal/data/bpe"
@@ -26,8 +28,9 @@ type batch struct {
 	*encoding
 	encoder *bpe.Encoder
 	ids     []byte
-	mask    []byte // of the conversations' ids
-	ends    []int  // the length of ids after each document
+	inUse   sync.WaitGroup // while ids are being copied to the file
+	mask    []byte         // of the conversations' ids
+	ends    []int          // the length of ids after each document
 	bytes   int64
 	spelled string // a special token that was read as plain text
 }
@@ -41,8 +44,13 @@ func (b *batch) Add(text []byte, last bool) (err error) {
 	if !last {
 		text = b.Vocabulary.BeforeSeam(text)
 	}
+	from := len(b.ids)
 	if b.ids, err = b.encoder.Append(b.ids, text, b.Special); last {
 		b.ids = b.encoder.AppendID(b.ids, b.Vocabulary.EndOfText())
+		// A whole document gets its start here, so that the one writer need not cut the batch there.
+		if n := len(b.ends); n > 0 && b.ends[n-1] == from && !bytes.HasPrefix(b.ids[from:], b.start) {
+			b.ids = slices.Insert(b.ids, from, b.start...)
+		}
 		b.ends = append(b.ends, len(b.ids))
 	}
 	return err
@@ -77,27 +85,32 @@ func (b *batch) AddRow(object []byte) error {
 	return nil
 }
 
-// writeTo appends the batch. Only here is it known which stretches of text begin a document.
+// writeTo appends the batch. Only here is it known whether its first stretch of text begins a document.
 func (b *batch) writeTo(w *writer) error {
 	if len(b.mask) > 0 {
 		if err := w.addMask(b.mask); err != nil {
 			return err
 		}
 	}
-	from := 0
+	from, written := 0, 0 // documents are written together, as a buffer would otherwise copy each
 	for i, end := range append(b.ends, len(b.ids)) {
-		ids := b.ids[from:end]
-		if from = end; len(ids) == 0 {
+		if end == from {
 			continue
 		}
-		if len(b.mask) == 0 && !w.inDocument && !bytes.HasPrefix(ids, b.start) {
+		if len(b.mask) == 0 && !w.inDocument && !bytes.HasPrefix(b.ids[from:end], b.start) {
+			if _, err := w.Lend(b.ids[written:from], &b.inUse); err != nil {
+				return err
+			}
 			if err := w.add(b.start, false); err != nil {
 				return err
 			}
+			written = from
 		}
-		if err := w.add(ids, i < len(b.ends)); err != nil {
+		if err := w.count(end-from, i < len(b.ends)); err != nil {
 			return err
 		}
+		from = end
 	}
-	return nil
+	_, err := w.Lend(b.ids[written:], &b.inUse)
+	return err
 }

@@ -131,6 +131,7 @@ func (e *encoding) encode(ctx context.Context, w *writer) (result Result, err er
 				encoders[worker] = v.NewEncoder(cacheBytes / len(encoders))
 			}
 			b := spare.Get().(*batch)
+			b.inUse.Wait()
 			b.encoder, b.ids, b.mask, b.ends, b.bytes, b.spelled = encoders[worker], b.ids[:0], b.mask[:0], b.ends[:0], 0, ""
 			return b
 		},

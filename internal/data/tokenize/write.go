@@ -31,6 +31,12 @@ func pack(dst []byte, id int32, width int) []byte {
 
 // add appends packed ids to the current document, and ends it if they are its last.
 func (w *writer) add(ids []byte, last bool) error {
+	_, err := w.Write(ids)
+	return cmp.Or(err, w.count(len(ids), last))
+}
+
+// count is add for so many bytes of ids, which the caller writes.
+func (w *writer) count(bytes int, last bool) error {
 	d := &w.Description
 	if !w.inDocument {
 		if _, err := w.starts.Write(binary.LittleEndian.AppendUint64(w.scratch[:0], uint64(d.Tokens))); err != nil {
@@ -38,9 +44,8 @@ func (w *writer) add(ids []byte, last bool) error {
 		}
 		d.Documents++
 	}
-	w.inDocument, d.Tokens = !last, d.Tokens+int64(len(ids)/d.Width())
-	_, err := w.Write(ids)
-	return err
+	w.inDocument, d.Tokens = !last, d.Tokens+int64(bytes/d.Width())
+	return nil
 }
 
 func (w *writer) addMask(scored []byte) (err error) {

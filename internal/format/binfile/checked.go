@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/zeebo/xxh3"
@@ -38,18 +39,36 @@ func headerOf(d *Description, text []byte) []byte {
 
 // blockSums gathers the checksums of what is written.
 type blockSums struct {
-	sums []uint32
-	fill int // of the last block
+	sums    []*uint32
+	fill    int // of the last block
+	summing sync.WaitGroup
 }
 
-func (b *blockSums) add(p []byte) {
+// add leaves whole blocks to other goroutines if p is lent.
+func (b *blockSums) add(p []byte, inUse *sync.WaitGroup) {
 	for len(p) > 0 {
 		if b.fill %= blockBytes; b.fill == 0 {
-			b.sums = append(b.sums, 0)
+			b.sums = append(b.sums, new(uint32))
 		}
-		n, last := min(len(p), blockBytes-b.fill), &b.sums[len(b.sums)-1]
-		*last, b.fill, p = crc32.Update(*last, castagnoli, p[:n]), b.fill+n, p[n:]
+		piece, sum := p[:min(len(p), blockBytes-b.fill)], b.sums[len(b.sums)-1]
+		if b.fill, p = b.fill+len(piece), p[len(piece):]; inUse == nil || len(piece) < blockBytes {
+			*sum = crc32.Update(*sum, castagnoli, piece)
+			continue
+		}
+		inUse.Add(1)
+		b.summing.Go(func() {
+			defer inUse.Done()
+			*sum = crc32.Checksum(piece, castagnoli)
+		})
 	}
+}
+
+func (b *blockSums) appendSums(data []byte) []byte {
+	b.summing.Wait()
+	for _, sum := range b.sums {
+		data = binary.LittleEndian.AppendUint32(data, *sum)
+	}
+	return data
 }
 
 // openSums finds the checksums of the blocks, and holds the description to them. Those of other data are passed over.

@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 )
 
@@ -27,7 +28,7 @@ func writeLarge(t *testing.T) (path string, data []byte) {
 	defer w.Abort()
 	w.Description.Vocabulary = Vocabulary{Size: 1 << 16, EndOfText: new(int32)}
 	_, errHead := w.Write(data[:blockBytes+7])
-	_, errRest := w.Write(data[blockBytes+7:])
+	_, errRest := w.Lend(data[blockBytes+7:], new(sync.WaitGroup))
 	must(t, cmp.Or(errHead, errRest, w.WriteCompanion(Docs, make([]byte, 8)), w.WriteCompanion(Mask, data[len(data)/2:]), w.Commit(nil)))
 	return path, data
 }

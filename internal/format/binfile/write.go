@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -58,29 +59,34 @@ const partFile = "00000.bin"
 type stream struct {
 	*bufio.Writer
 	path  string // where it will lie
-	to    io.Writer
+	temp  string // where it lies now; empty for stdout
+	to    lender
 	alone *durable.File
 	out   *durable.Appender // to alone
 	part  *partset.FileWriter
-	sum   *xxh3.Hasher
+	sum   *xxh3.Hasher // unused with part, which keeps its own
 	size  int64
 	blockSums
-	// head and tail are the first and last endBytes.
-	head, tail []byte
+}
+
+// lender is [durable.Appender.Lend].
+type lender func(p []byte, inUse *sync.WaitGroup) (int, error)
+
+func lenderOf(w io.Writer) lender {
+	return func(p []byte, _ *sync.WaitGroup) (int, error) { return w.Write(p) }
 }
 
 type writerFunc func([]byte) (int, error)
 
 func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
 
-func (s *stream) write(p []byte) (int, error) {
-	_, _ = s.sum.Write(p)
+func (s *stream) write(p []byte, inUse *sync.WaitGroup) (int, error) {
+	if s.part == nil {
+		_, _ = s.sum.Write(p)
+	}
 	s.size += int64(len(p))
-	s.add(p)
-	s.head = append(s.head, p[:min(len(p), endBytes-len(s.head))]...)
-	last := p[max(0, len(p)-endBytes):]
-	s.tail = append(append(s.tail[:0], s.tail[max(0, len(s.tail)+len(last)-endBytes):]...), last...)
-	n, err := s.to.Write(p)
+	s.add(p, inUse)
+	n, err := s.to(p, inUse)
 	if err != nil && s.part == nil {
 		return n, durable.Explain(s.path, err)
 	}
@@ -91,13 +97,28 @@ func (s *stream) write(p []byte) (int, error) {
 func (s *stream) finish(rows int64) (Sum, error) {
 	err := s.Flush()
 	if err == nil && s.part != nil {
-		err = s.part.Close(rows)
+		return Sum{s.size, s.part.Checksum()}, s.part.Close(rows)
 	} else if err == nil && s.out != nil {
 		if err = s.out.Sync(); err != nil {
 			err = durable.Explain(s.path, err)
 		}
 	}
 	return Sum{s.size, fmt.Sprintf("%016x", s.sum.Sum64())}, err
+}
+
+// ends reads them back from a finished file, which is cheaper than keeping the last bytes of every write.
+func (s *stream) ends() (sum string, err error) {
+	if s.temp == "" {
+		return "", nil
+	}
+	defer mem.Guard()(&err)
+	file, err := mem.Map(s.temp)
+	if err != nil {
+		return "", err
+	}
+	defer file.Close()
+	defer file.Sparse()()
+	return EndsChecksum(file.Data), nil
 }
 
 // Writer writes an array with its companions, which all appear on Commit.
@@ -174,29 +195,29 @@ func notOurs(name, path string) error {
 
 func (w *Writer) create(suffix string) (s *stream, err error) {
 	s = &stream{path: w.path + suffix, sum: xxh3.New()}
-	s.Writer = bufio.NewWriterSize(writerFunc(s.write), 64<<10)
+	s.Writer = bufio.NewWriterSize(writerFunc(func(p []byte) (int, error) { return s.write(p, nil) }), 64<<10)
 	switch {
 	case w.path == "-" && suffix == "":
-		s.to, s.path = os.Stdout, "stdout"
+		s.to, s.path = lenderOf(os.Stdout), "stdout"
 	case w.path == "-":
-		s.to = io.Discard
+		s.to = lenderOf(io.Discard)
 	case w.set != nil && suffix == sumsSuffix:
 		s.part, err = w.set.CreateCompanion(partFile + suffix)
-		s.to = s.part
 	case w.set != nil:
 		s.part, err = w.set.Create(partFile + suffix)
-		s.to = s.part
 	default:
 		if err := checkCompanion(w.path, s.path); err != nil {
 			return nil, err
 		}
 		if s.alone, err = durable.Create(s.path); err == nil {
 			s.out = durable.NewAppender(s.alone.File)
-			s.to = s.out
+			s.to, s.temp = s.out.Lend, s.alone.Name()
 		}
 	}
 	if err != nil {
 		return nil, err
+	} else if s.part != nil {
+		s.to, s.temp = s.part.Lend, s.part.Temp()
 	}
 	w.streams = append(w.streams, s)
 	return s, nil
@@ -218,6 +239,17 @@ func checkCompanion(path, name string) error {
 // Write appends to the array.
 func (w *Writer) Write(p []byte) (int, error) { return w.streams[0].Write(p) }
 
+// Lend is Write for bytes that stay as they are until inUse is done.
+func (w *Writer) Lend(p []byte, inUse *sync.WaitGroup) (int, error) {
+	s := w.streams[0]
+	if len(p) < s.Size() {
+		return s.Write(p)
+	} else if err := s.Flush(); err != nil {
+		return 0, err
+	}
+	return s.write(p, inUse)
+}
+
 // Companion starts the companion of that name. It is buffered.
 func (w *Writer) Companion(name string) (io.Writer, error) { return w.create("." + name) }
 
@@ -236,14 +268,16 @@ func (w *Writer) Commit(skipped []partset.Skip) (err error) {
 	if d.Sum, err = array.finish(d.Tokens + d.Events); err != nil {
 		return err
 	}
-	d.Ends = Checksum(append(array.head, array.tail...))
+	if d.Ends, err = array.ends(); err != nil {
+		return durable.Explain(array.path, err)
+	}
 	companions := slices.SortedFunc(slices.Values(w.streams[1:]), func(a, b *stream) int { return strings.Compare(a.path, b.path) })
-	sums := array.sums
+	sums := array.appendSums(nil)
 	for _, s := range companions {
 		if d.Companions[strings.TrimPrefix(s.path, w.path+".")], err = s.finish(0); err != nil {
 			return err
 		}
-		sums = append(sums, s.sums...)
+		sums = s.appendSums(sums)
 	}
 	text, err := json.MarshalIndent(d, "", "  ")
 	if err != nil {
@@ -252,7 +286,7 @@ func (w *Writer) Commit(skipped []partset.Skip) (err error) {
 	for _, file := range []struct {
 		suffix string
 		data   []byte
-	}{{sumsSuffix, append(headerOf(d, text), mem.View[byte](sums)...)}, {".json", append(text, '\n')}} {
+	}{{sumsSuffix, append(headerOf(d, text), sums...)}, {".json", append(text, '\n')}} {
 		s, err := w.create(file.suffix)
 		if err != nil {
 			return err

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"sync"
 
 	"github.com/zeebo/xxh3"
 
@@ -48,8 +49,11 @@ func (w *Writer) Create(name string) (*FileWriter, error) {
 	return f, nil
 }
 
-func (f *FileWriter) Write(p []byte) (int, error) {
-	n, err := f.out.Write(p)
+func (f *FileWriter) Write(p []byte) (int, error) { return f.Lend(p, nil) }
+
+// Lend is Write, as in a [durable.Appender].
+func (f *FileWriter) Lend(p []byte, inUse *sync.WaitGroup) (int, error) {
+	n, err := f.out.Lend(p, inUse)
 	_, _ = f.sum.Write(p[:n])
 	f.size += int64(n)
 	if err != nil {
@@ -58,8 +62,14 @@ func (f *FileWriter) Write(p []byte) (int, error) {
 	return n, nil
 }
 
+// Temp is where the file lies until its part is published.
+func (f *FileWriter) Temp() string { return f.file.Name() }
+
 // Size returns the bytes written so far.
 func (f *FileWriter) Size() int64 { return f.size }
+
+// Checksum returns the XXH3 of those bytes, in hexadecimal.
+func (f *FileWriter) Checksum() string { return f.sum.String() }
 
 // Close makes the file durable and lists it, with its rows, in the part's marker.
 func (f *FileWriter) Close(rows int64) error {
@@ -69,7 +79,7 @@ func (f *FileWriter) Close(rows int64) error {
 	if err := f.file.Close(); err != nil {
 		return f.explain(err)
 	}
-	m, file := &f.part.marker, File{Name: f.name, Bytes: f.size, Rows: rows, Checksum: f.sum.String()}
+	m, file := &f.part.marker, File{Name: f.name, Bytes: f.size, Rows: rows, Checksum: f.Checksum()}
 	if f.companion {
 		m.Companions = append(m.Companions, file)
 	} else {

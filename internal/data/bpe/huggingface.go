@@ -90,8 +90,8 @@ func unsupported(format string, args ...any) error {
 		"and SentencePiece's BPE as Mistral and Llama 2 have it", fmt.Sprintf(format, args...))
 }
 
-// parseTokenizerJSON reads Hugging Face's format. Whatever would change the
-// ids and is not implemented is refused.
+// parseTokenizerJSON reads Hugging Face's format. It refuses any option
+// that would give other ids than ours.
 func parseTokenizerJSON(top map[string]json.RawMessage) (d definition, err error) {
 	inner, err := members(top["model"])
 	file := tokenizerFile{vocab: inner["vocab"], merges: inner["merges"]}

@@ -96,7 +96,7 @@ func parseStored(data []byte) (d definition, err error) {
 		if base == nil {
 			return d, fmt.Errorf("%q is not a built-in vocabulary; upgrade Millrace", s.Name)
 		}
-		d.tokens = slices.Clone(base.tokens)
+		d.tokens, d.ranked = slices.Clone(base.tokens), d.ranked || base.ranked
 	}
 	for _, printable := range s.Tokens {
 		token, ok := fromPrintable(printable)

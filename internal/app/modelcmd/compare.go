@@ -17,7 +17,7 @@ func compare(c *cli.Context, flags kindFlags, options model.EvaluateOptions) err
 	for i := 0; i < len(comparison.Runs) && len(options.Data) > 0; i++ {
 		one := *c
 		one.Inputs = []string{comparison.Runs[i].Path}
-		err := withModel(&one, flags, func(loaded *model.Loaded, own any) error {
+		err := withModel(&one, flags, scored, func(loaded *model.Loaded, own any) error {
 			defer loaded.Close()
 			options.Options = own
 			return comparison.Score(i, loaded, options)

@@ -68,7 +68,7 @@ func Evaluate(kinds []*model.Kind) *cli.Command {
 			if len(c.Inputs) > 1 {
 				return compare(c, flags, options)
 			}
-			return withModel(c, flags, func(loaded *model.Loaded, own any) error {
+			return withModel(c, flags, scored, func(loaded *model.Loaded, own any) error {
 				options.Options = own
 				return loaded.Evaluate(options)
 			})
@@ -91,7 +91,7 @@ func Infer(kinds []*model.Kind) *cli.Command {
 			infer runs/voice --prompt 'Please hold the line.' -o hello.wav`,
 		Flags: flags.union(), HelpFlags: flags.ofNamedKind,
 		Run: func(c *cli.Context) error {
-			return withModel(c, flags, func(loaded *model.Loaded, own any) error {
+			return withModel(c, flags, unscored, func(loaded *model.Loaded, own any) error {
 				return loaded.Infer(model.Inference{
 					Options: own, Inputs: c.Inputs[1:], Prompt: c.String("prompt"), HasPrompt: c.IsSet("prompt"),
 					Where: c.StringSlice("where"), WantsJSON: c.Bool("json"), Output: c.String("out"), Stdout: os.Stdout,
@@ -101,8 +101,11 @@ func Infer(kinds []*model.Kind) *cli.Command {
 	}
 }
 
+// Whether a command computes the model's loss.
+const scored, unscored = true, false
+
 // withModel loads the first argument and calls use with it and its kind's options.
-func withModel(c *cli.Context, flags kindFlags, use func(*model.Loaded, any) error) error {
+func withModel(c *cli.Context, flags kindFlags, willScore bool, use func(*model.Loaded, any) error) error {
 	if len(c.Inputs) == 0 {
 		return cli.Usagef("give CHECKPOINT: a run, a checkpoint or a PyTorch model")
 	}
@@ -135,7 +138,7 @@ func withModel(c *cli.Context, flags kindFlags, use func(*model.Loaded, any) err
 		return err
 	}
 	defer dev.close()
-	env := model.Environment{Ctx: c.Ctx, Threads: c.Threads, Stdin: os.Stdin, Device: dev.Device, Memory: dev.memory, Layers: [][]config.Assignment{pairs}}
+	env := model.Environment{Ctx: c.Ctx, Threads: c.Threads, Stdin: os.Stdin, Device: dev.Device, Memory: dev.memory, Unscored: !willScore, Layers: [][]config.Assignment{pairs}}
 	loaded, err := model.Load(c.Inputs[0], kinds, env)
 	if err != nil {
 		return err

@@ -33,17 +33,17 @@ func newGenerator(root nn.Builder, config Config, bands int) *generator {
 	g := &generator{Config: config, stretchSteps: 1 << 14, pre: newConv(root.Sub("conv_pre"), width, config.NoiseChannels, 7)}
 	for i, stride := range config.Strides {
 		b, unit := root.Block("res_stack", i)
-		predictor := b.Sub("kernel_predictor")
+		predicting := b.Sub("kernel_predictor")
 		block := generatorBlock{
 			unit:     unit,
 			upsample: newNormed(b.Sub("convt_pre", 1), width, []int{width, width, 2 * stride}),
-			input:    newConv(predictor.Sub("input_conv", 0), hidden, bands, 5),
-			kernels:  newConv(predictor.Sub("kernel_conv"), layers*width*2*width*taps, hidden, 3),
-			biases:   newConv(predictor.Sub("bias_conv"), layers*2*width, hidden, 3),
+			input:    newConv(predicting.Sub("input_conv", 0), hidden, bands, 5),
+			kernels:  newConv(predicting.Sub("kernel_conv"), layers*width*2*width*taps, hidden, 3),
+			biases:   newConv(predicting.Sub("bias_conv"), layers*2*width, hidden, 3),
 		}
 		for j := range block.residuals {
 			for k := range 2 {
-				block.residuals[j][k] = newConv(predictor.Sub("residual_convs", j, 1+2*k), hidden, hidden, 3)
+				block.residuals[j][k] = newConv(predicting.Sub("residual_convs", j, 1+2*k), hidden, hidden, 3)
 			}
 		}
 		for l := range layers {
@@ -63,17 +63,17 @@ func (g *generator) forward(c *tensor.Context, mels, noise *tensor.Tensor) *tens
 		x = block.unit.Run(c, x, func(x *tensor.Tensor) *tensor.Tensor {
 			weight, bias := block.upsample.whole(c)
 			x = c.ConvTranspose1D(c.Apply(x, leaky), weight, bias, tensor.Window{Stride: g.Strides[i], Pad: g.Strides[i] / 2})
-			var kernels []kernelConv
+			var predictors [][2]predictor
 			for layer := range g.Dilations {
-				kernels = append(kernels, block.kernelConv(c, layer, g.Channels))
+				predictors = append(predictors, block.predictors(c, layer, g.Channels))
 			}
 			return g.inStretches(c, x, block.condition(c, mels), func(x, condition *tensor.Tensor) *tensor.Tensor {
-				windows := neighbours(c, x.Dim(0), x.Dim(1))
+				windows, frames := neighbours(c, x.Dim(0), x.Dim(1)), unfolded(c, condition)
 				for layer, dilation := range g.Dilations {
 					input := x
 					x = c.Scope(func() *tensor.Tensor {
 						h := c.Apply(block.convs[layer].same(c, c.Apply(x, leaky), dilation), leaky)
-						return c.Add(x, block.variableConv(c, layer, kernels[layer], c.Gather(h, windows), condition))
+						return c.Add(x, variableConv(c, predictors[layer], c.Gather(h, windows), frames))
 					})
 					if layer > 0 { // the first may be a view that the next stretch needs
 						c.Release(input)
@@ -133,32 +133,46 @@ func neighbours(c *tensor.Context, rows, steps int) *tensor.Index {
 	return c.Index(places, rows, steps, taps)
 }
 
-// kernelConv is the convolution that predicts one layer's kernels, as [tap, C, 2C].
-type kernelConv struct{ weight, bias *tensor.Tensor }
+// unfolded returns each frame of condition [B, M, hidden] with its neighbours, as [B·M, hidden·tap]. The predictors'
+// last convolutions are then plain products, whose large weights need no reordering at each use.
+func unfolded(c *tensor.Context, condition *tensor.Tensor) *tensor.Tensor {
+	rows, frames := condition.Dim(0), condition.Dim(1)
+	return c.Permute(c.Gather(condition, neighbours(c, rows, frames)), 0, 1, 3, 2).Reshape(rows*frames, -1)
+}
 
-// kernelConv reorders the predictor's weights, which are fewer than its outputs.
-func (b generatorBlock) kernelConv(c *tensor.Context, layer, width int) (k kernelConv) {
-	byTap := func(t *tensor.Tensor) *tensor.Tensor {
-		return c.Permute(t.Reshape(width*2*width, taps, -1), 1, 0, 2).Reshape(t.Shape()...)
+// predictor maps an unfolded frame to a kernel [tap·C, C] and its bias [C], for one half of a layer's gate.
+type predictor struct{ kernelWeight, kernelBias, biasWeight, biasBias *tensor.Tensor }
+
+// predictors reorders a layer's weights from [C, half, C, tap] to [half, tap, C, C], as they are fewer than their outputs.
+func (b generatorBlock) predictors(c *tensor.Context, layer, width int) (halves [2]predictor) {
+	byHalf := func(t *tensor.Tensor) *tensor.Tensor {
+		return c.Permute(t.Reshape(width, 2, width, taps, -1), 1, 3, 0, 2, 4).Reshape(t.Dim(0), -1)
 	}
-	size := width * 2 * width * taps
-	k.weight = c.Scope(func() *tensor.Tensor {
-		weight, _ := b.kernels.rows(c, layer*size, size)
-		return byTap(weight)
+	size := taps * width * width
+	var kernelBias *tensor.Tensor // a view of a parameter, which outlasts the scope
+	kernelWeight := c.Scope(func() (weight *tensor.Tensor) {
+		weight, kernelBias = b.kernels.rows(c, layer*2*size, 2*size)
+		return byHalf(weight)
 	})
-	k.bias = byTap(c.Narrow(b.kernels.bias, 0, layer*size, size))
-	return k
+	kernelBias = byHalf(kernelBias).Reshape(-1)
+	for half := range halves {
+		weight, bias := b.biases.rows(c, (2*layer+half)*width, width)
+		halves[half] = predictor{c.Narrow(kernelWeight, 0, half*size, size), c.Narrow(kernelBias, 0, half*size, size), weight.Reshape(width, -1), bias}
+	}
+	return halves
 }
 
 // variableConv is the gated location-variable convolution of windows [B, T, tap, C]:
-// for each frame, one product of its T/M windows with its own [tap·C, 2C] kernel.
-func (b generatorBlock) variableConv(c *tensor.Context, layer int, k kernelConv, windows, condition *tensor.Tensor) *tensor.Tensor {
-	rows, width := windows.Dim(0), windows.Dim(3)
-	frames, same := rows*condition.Dim(1), tensor.Window{Pad: 1}
-	kernels := c.Conv1D(condition, k.weight, k.bias, same).Reshape(frames, taps*width, 2*width)
-	weight, bias := b.biases.rows(c, layer*2*width, 2*width)
-	biases := c.Conv1D(condition, weight, bias, same).Reshape(frames, 1, 2*width)
-
-	out := c.Add(c.MatMul(windows.Reshape(frames, -1, taps*width), kernels), biases).Reshape(rows, -1, 2*width)
-	return c.Gate(tensor.Sigmoid, c.Narrow(out, 2, 0, width), c.Apply(c.Narrow(out, 2, width, width), tensor.Tanh))
+// for each of the unfolded frames, products of its T/M windows with its own kernels.
+func variableConv(c *tensor.Context, halves [2]predictor, windows, frames *tensor.Tensor) *tensor.Tensor {
+	rows, width, count := windows.Dim(0), windows.Dim(3), frames.Dim(0)
+	convolve := func(p predictor) *tensor.Tensor {
+		return c.Scope(func() *tensor.Tensor {
+			kernels := c.Linear(frames, p.kernelWeight, p.kernelBias).Reshape(count, taps*width, width)
+			biases := c.Linear(frames, p.biasWeight, p.biasBias).Reshape(count, 1, width)
+			return c.Add(c.MatMul(windows.Reshape(count, -1, taps*width), kernels), biases)
+		})
+	}
+	value := c.Scope(func() *tensor.Tensor { return c.Apply(convolve(halves[1]), tensor.Tanh) })
+	return c.Gate(tensor.Sigmoid, convolve(halves[0]), value).Reshape(rows, -1, width)
 }

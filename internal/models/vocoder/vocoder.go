@@ -62,7 +62,7 @@ type facts struct {
 type Model struct {
 	settings
 	facts
-	generatorOnly bool // a foreign model without discriminators, outside training
+	generatorOnly bool // the discriminators are not needed, or a foreign model outside training has none
 
 	generator      *generator
 	discriminators []discriminator
@@ -96,6 +96,9 @@ func (m *Model) Defaults(s *model.Settings) {
 }
 
 func (m *Model) Load(job *model.Job, from *model.Source) error {
+	if m.generatorOnly = job.Unscored; m.generatorOnly {
+		defer from.Drop("discriminator") // once a foreign model's have that name
+	}
 	if from.Foreign {
 		return m.adopt(job, from)
 	}

@@ -122,6 +122,22 @@ func TestLearnsAndResynthesises(t *testing.T) {
 	})
 }
 
+func TestAVoiceLoadsOnlyTheGenerator(t *testing.T) {
+	run := trainertest.Train(t, small(corpus(t), "--steps", "0")...)
+	whole := trainertest.Load(t, Kind, run)
+	m := whole.Model.(*Model)
+	v, err := Open(whole.Job, run, m.Features.Mels.MelSettings)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer v.Close()
+	mels := make([]float32, 9*m.Features.Bands)
+	trainertest.Near(t, "the samples", v.Synthesise(mels, 1), m.synthesise(whole.Job.Context(), mels, rng.Seed(1), pieceFrames), 0)
+	if len(m.discriminators) == 0 || len(v.model.discriminators) > 0 {
+		t.Errorf("%d discriminators for scoring, and %d for speaking", len(m.discriminators), len(v.model.discriminators))
+	}
+}
+
 func TestSilenceDoesNotSwampTheLoss(t *testing.T) {
 	c := &tensor.Context{Device: plain.New()}
 	defer c.Close()

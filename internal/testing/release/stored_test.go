@@ -85,7 +85,20 @@ func checkStored(t *testing.T, released, today version) {
 
 			released.run(t, dir, train+" --steps 4 --out "+copied)
 			today.run(t, dir, train+" --steps 4 --out "+run)
-			trainertest.SameMetrics(t, 1e-4, run, copied)
+			if kind.name != "vocoder" {
+				trainertest.SameMetrics(t, 1e-4, run, copied)
+				return
+			}
+			// Its gradients amplify rounding: the release's own norm at step 4 moves by 7e-4 with the instruction set.
+			trainertest.SameMetrics(t, 2e-3, run, copied)
+			lines := trainertest.Metrics(t, run, "")
+			for i, line := range trainertest.Metrics(t, copied, "") {
+				for name, want := range line {
+					if got := lines[i][name]; (strings.HasPrefix(name, "loss") || name == "lr") && !(math.Abs(got-want) <= 1e-4*math.Abs(want)) {
+						t.Errorf("%s of line %d is %v, and was %v", name, i+1, got, want)
+					}
+				}
+			}
 		})
 	}
 }

@@ -15,6 +15,7 @@ type Job struct {
 	// Settings are the trainer's. Under evaluate and infer they are the checkpoint's.
 	Settings *Settings
 	Training bool // the command is train
+	Unscored bool // the command is infer, or another model uses this one: no loss is computed
 	Resuming bool // Load is given the run's own checkpoint
 	Steps    int  // the length of the run, or NoLimit; it is known only after Build
 

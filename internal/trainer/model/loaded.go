@@ -104,7 +104,7 @@ func (l *Loaded) Close() { l.session.Close() }
 
 // Load opens a second model on the same device, such as the vocoder that gives a voice its sound.
 func (j *Job) Load(location string, kind *Kind) (*Loaded, error) {
-	return Load(location, []*Kind{kind}, Environment{Ctx: j.Ctx, Threads: j.Threads, Device: j.session.Device, Memory: j.session.Memory})
+	return Load(location, []*Kind{kind}, Environment{Ctx: j.Ctx, Threads: j.Threads, Device: j.session.Device, Memory: j.session.Memory, Unscored: true})
 }
 
 // Rows is how many rows to compute at once in evaluate and infer: --batch, or else

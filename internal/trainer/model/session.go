@@ -24,6 +24,8 @@ type Environment struct {
 	Stdin   *os.File // nil if the caller has none to give
 	Device  device.Device
 	Memory  int64 // the bytes of the device that this process may fill; 0 if unknown
+	// Unscored says that no loss will be computed, so a kind may leave out what only that needs.
+	Unscored bool
 	// Layers are the settings from the file, from --set and from flags. Later ones win.
 	Layers [][]config.Assignment
 }
@@ -53,7 +55,7 @@ type Session struct {
 
 func NewSession(kind *Kind, env Environment, team parallel.Team) *Session {
 	s := &Session{Environment: env, Kind: kind, Team: team, Log: &Logger{Silent: team.Rank() != 0}}
-	s.Job = &Job{Ctx: env.Ctx, Threads: env.Threads, Stdin: env.Stdin, Settings: &s.Settings, Rank: team.Rank(), Ranks: team.Size(), session: s}
+	s.Job = &Job{Ctx: env.Ctx, Threads: env.Threads, Stdin: env.Stdin, Unscored: env.Unscored, Settings: &s.Settings, Rank: team.Rank(), Ranks: team.Size(), session: s}
 	return s
 }
 

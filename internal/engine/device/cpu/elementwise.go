@@ -133,14 +133,18 @@ func (d *Device) Gather(op device.Gather) {
 
 func gather[T float32 | uint16](d *Device, dst, src []T, index []int32, width int) {
 	d.split(len(index), width+line, func(_ *worker, first, count int) {
-		for r := first; r < first+count; r++ {
-			switch row, source := dst[r*width:][:width], int(index[r]); {
+		for r, run := first, 0; r < first+count; r += run {
+			source := int(index[r])
+			for run = 1; source >= 0 && r+run < first+count && int(index[r+run]) == source+run; { // rows in order are one copy
+				run++
+			}
+			switch rows := dst[r*width:][:run*width]; {
 			case source < 0:
-				clear(row)
-			case width == 1:
-				row[0] = src[source]
+				clear(rows)
+			case len(rows) == 1:
+				rows[0] = src[source]
 			default:
-				copy(row, src[source*width:][:width])
+				copy(rows, src[source*width:][:len(rows)])
 			}
 		}
 	})

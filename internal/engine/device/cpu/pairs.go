@@ -32,18 +32,16 @@ func (s *stage) pairedMatMul(op device.MatMul) {
 	if b.Transposed {
 		op.B = s.paired(op.B, op.Batch, op.N, terms, true)
 	}
+	var narrowC *narrowOperand
 	if c.Type.Narrow() {
-		op.C.Buffer = s.Alloc(c.Len) // only a sum of several blocks touches it
+		narrowC, op.C.Buffer = &c, s.Alloc(c.Len) // only a sum of several blocks touches it
 		defer s.Free(op.C.Buffer)
 	}
 	p := newProduct(op)
-	if p.pairs = true; !b.Transposed {
+	if p.pairs, p.narrowC = true, narrowC; !b.Transposed {
 		p.packB = func(w *worker, batch, k, depth, col, cols int) panels {
 			return w.packPairs(min(2*depth, terms-2*k), cols, b.from(batch, 2*k, col), b.Stride)
 		}
-	}
-	if c.Type.Narrow() {
-		p.narrowC = &c
 	}
 	s.product(p)
 }

@@ -53,11 +53,13 @@ const (
 	Bars // each pair of points is the two ends of an upright bar, as for a waveform
 )
 
-// Series is points (X[i], Y[i]). One with a name appears in the legend.
+// Series is points (X[i], Y[i]). One with a name appears in the legend, and keeps its colour from panel to panel.
 type Series struct {
 	Name  string
 	X, Y  []float64
 	Style Style
+	// Labels, if there are any, name the points. If they are few, the legend lists them.
+	Labels []string
 }
 
 // Histogram counts values in equal bins. All of a panel's histograms span the same range.
@@ -84,12 +86,6 @@ const (
 	pixel = vg.Inch / dpi
 )
 
-// palette is Okabe and Ito's, which stays distinct with any colour vision.
-var palette = []color.NRGBA{
-	{0x00, 0x72, 0xb2, 0xff}, {0xd5, 0x5e, 0x00, 0xff}, {0x00, 0x9e, 0x73, 0xff}, {0xcc, 0x79, 0xa7, 0xff},
-	{0xe6, 0x9f, 0x00, 0xff}, {0x56, 0xb4, 0xe9, 0xff}, {0x00, 0x00, 0x00, 0xff},
-}
-
 // Save publishes the figure at path, whole or not at all.
 func (f Figure) Save(path string) error { return durable.Write(path, f.WritePNG) }
 
@@ -104,8 +100,9 @@ func (f Figure) WritePNG(w io.Writer) error {
 	for r := range plots {
 		plots[r] = make([]*plot.Plot, columns)
 	}
+	given := colours{}
 	for i, panel := range f.Panels {
-		p, err := panel.plot()
+		p, err := panel.plot(given)
 		if err != nil {
 			return fmt.Errorf("panel %q: %w", panel.Title, err)
 		}
@@ -125,7 +122,7 @@ func (f Figure) WritePNG(w io.Writer) error {
 	return (&png.Encoder{CompressionLevel: png.BestSpeed}).Encode(w, canvas.Image())
 }
 
-func (panel Panel) plot() (*plot.Plot, error) {
+func (panel Panel) plot(given colours) (*plot.Plot, error) {
 	p := newPlot(panel.Title)
 	if heat := panel.Heat; heat != nil {
 		if heat.Columns < 0 || heat.Rows < 0 || len(heat.Values) != heat.Columns*heat.Rows {
@@ -140,10 +137,20 @@ func (panel Panel) plot() (*plot.Plot, error) {
 		p.Add(grid)
 	}
 	p.Add(spanLayer(panel.Spans))
-	colours := 0
-	nextColour := func() color.NRGBA {
-		colours++
-		return palette[(colours-1)%len(palette)]
+	series := byLabel(panel.Series)
+	var names []string
+	for _, h := range panel.Histograms {
+		names = append(names, h.Name)
+	}
+	for _, s := range series {
+		if s.Style != Dashed {
+			names = append(names, s.Name)
+		}
+	}
+	assigned := given.assign(names)
+	nextColour := func() (colour color.NRGBA) {
+		colour, assigned = palette[assigned[0]], assigned[1:]
+		return colour
 	}
 	var shown plotter.XYs
 	low, high := histogramRange(panel.Histograms)
@@ -162,7 +169,7 @@ func (panel Panel) plot() (*plot.Plot, error) {
 			}
 		}
 	}
-	for _, s := range panel.Series {
+	for _, s := range series {
 		if len(s.X) != len(s.Y) {
 			return nil, fmt.Errorf("series %q has %d x and %d y values", s.Name, len(s.X), len(s.Y))
 		}
@@ -192,6 +199,20 @@ func newPlot(title string) *plot.Plot {
 		axis.Label.Padding, axis.Padding, axis.Tick.Length = 4, 2, 4
 	}
 	return p
+}
+
+// byLabel makes a series of each labelled point, unless they outnumber the colours.
+func byLabel(all []Series) (series []Series) {
+	for _, s := range all {
+		if len(s.Labels) == 0 || len(s.Labels) > len(palette) {
+			series = append(series, s)
+			continue
+		}
+		for i, label := range s.Labels {
+			series = append(series, Series{Name: fmt.Sprintf("%.24s", label), X: s.X[i : i+1], Y: s.Y[i : i+1], Style: s.Style})
+		}
+	}
+	return series
 }
 
 // visible returns the points of s that both axes can show.

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"image"
 	"image/color"
+	"image/draw"
 	"image/png"
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 )
 
@@ -34,6 +36,33 @@ func centreOf(picture image.Image, want color.NRGBA) (x, y, n int) {
 		}
 	}
 	return x / max(n, 1), y / max(n, 1), n
+}
+
+func TestALabelKeepsItsColourInEveryPanel(t *testing.T) {
+	both := Series{X: []float64{0, 1}, Y: []float64{0, 1}, Style: Points, Labels: []string{"a", "b"}}
+	second := Series{X: []float64{1}, Y: []float64{1}, Style: Points, Labels: []string{"b"}}
+	picture := render(t, Figure{Columns: 2, Panels: []Panel{{Series: []Series{both}}, {Series: []Series{second}}}})
+	right := image.NewRGBA(image.Rect(0, 0, 640, 400))
+	draw.Draw(right, right.Rect, picture, image.Pt(640, 0), draw.Src)
+	_, _, first := centreOf(right, palette[0])
+	if _, _, own := centreOf(right, palette[1]); own == 0 || first > 0 {
+		t.Errorf("b has %d pixels of its own colour, and %d of a's", own, first)
+	}
+}
+
+func TestAPanelRepeatsNoColourWhileOthersAreFree(t *testing.T) {
+	figure := colours{}
+	figure.assign(strings.Fields("a b c d e f g"))
+	figure.assign([]string{"h"}) // which must share a colour with one of those
+	for _, names := range []string{"i a", "i j b", "a h", "a b c d e f h"} {
+		got := figure.assign(strings.Fields(names))
+		if len(slices.Compact(slices.Sorted(slices.Values(got)))) != len(got) {
+			t.Errorf("%s have the colours %v", names, got)
+		}
+	}
+	if got := figure.assign([]string{"g", "a", "g"}); !slices.Equal(got, []int{6, 0, 6}) {
+		t.Errorf("g, a and g now have the colours %v", got)
+	}
 }
 
 // Set MILLRACE_GALLERY to a file name to look at the figure.

@@ -1,9 +1,11 @@
 package events
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/millrace/millrace/internal/base/chart"
+	"github.com/millrace/millrace/internal/data/eventdata"
 )
 
 // topKs are the k of top-k accuracy.
@@ -110,11 +112,14 @@ func (c *calibration) total() (all tally) {
 }
 
 // figure plots what came against what was promised, by rate and by code. Some event must have come.
-func (c *calibration) figure() chart.Figure {
+func (c *calibration) figure(v *eventdata.Vocabulary) chart.Figure {
 	panel := func(title, x, y string, style chart.Style, tallies []tally, scale func(tally) float64) chart.Panel {
 		points, low, high := chart.Series{Style: style}, math.Inf(1), 0.0
-		for _, t := range tallies {
+		for id, t := range tallies {
 			if t.observed > 0 && t.expected > 0 {
+				if style == chart.Points {
+					points.Labels = append(points.Labels, cmp.Or(v.Codes[id].Name, v.Codes[id].Code))
+				}
 				x, y := t.expected*scale(t), t.observed*scale(t)
 				points.X, points.Y, low, high = append(points.X, x), append(points.Y, y), min(low, x, y), max(high, x, y)
 			}

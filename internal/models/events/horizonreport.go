@@ -17,7 +17,7 @@ import (
 func reportHorizons(e *model.Evaluation, q *question, byHorizon [][]*horizonRow, least int) error {
 	all := append([]*horizonRow{}, slices.Concat(byHorizon...)...)
 	for h, rows := range byHorizon {
-		whyNot := fmt.Sprintf("no code has enough cases and controls within the horizon, which is %d of each", least)
+		whyNot := fmt.Sprintf("no code has %s and as many controls within the horizon", cli.Count(least, "case"))
 		if len(q.outcomes) == 0 {
 			whyNot = "no code is common enough; name some with --codes, or lower --min-count"
 		} else if len(rows) == 0 {
@@ -75,6 +75,7 @@ func reportHorizons(e *model.Evaluation, q *question, byHorizon [][]*horizonRow,
 		points := chart.Series{Style: chart.Points}
 		for _, r := range rows {
 			points.X, points.Y = append(points.X, float64(r.AUCBaseline)), append(points.Y, float64(r.AUC))
+			points.Labels = append(points.Labels, cmp.Or(r.Name, r.Code))
 		}
 		areas.Panels = append(areas.Panels, aucPanel(fmt.Sprintf("AUC of each code within %s", years(q.horizons[h])), points))
 		slices.SortStableFunc(rows, func(a, b *horizonRow) int { return cmp.Compare(b.Cases, a.Cases) })

@@ -1,6 +1,7 @@
 package events
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"path/filepath"
@@ -72,6 +73,7 @@ func (m *Model) report(e *model.Evaluation, s *scoring, results []codeResult, wh
 		row := m.aucRow(r.id, r.groups...)
 		rows, areas, baselines = append(rows, row), areas+row.AUC, baselines+row.Baseline
 		points.X, points.Y = append(points.X, row.Baseline), append(points.Y, row.AUC)
+		points.Labels = append(points.Labels, cmp.Or(row.Name, row.Code))
 	}
 	set("auc", areas/float64(len(rows)), len(rows) > 0, whyNoAUC)
 	set("auc_baseline", baselines/float64(len(rows)), len(rows) > 0, "there is no auc")
@@ -84,7 +86,7 @@ func (m *Model) report(e *model.Evaluation, s *scoring, results []codeResult, wh
 	if err := m.writeTables(e.Plots, s, results); err != nil || total.observed == 0 {
 		return err
 	}
-	if err := e.Plot("calibration", s.calibration.figure()); err != nil || len(rows) == 0 {
+	if err := e.Plot("calibration", s.calibration.figure(m.vocabulary)); err != nil || len(rows) == 0 {
 		return err
 	}
 	return e.Plot("auc", chart.Figure{Width: 480, Height: 440, Panels: []chart.Panel{aucPanel("AUC of each code", points)}})

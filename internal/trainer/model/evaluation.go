@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/millrace/millrace/internal/base/chart"
 	"github.com/millrace/millrace/internal/base/cli"
@@ -159,11 +160,7 @@ func (l *Loaded) Score(o EvaluateOptions) (results Results, plotted bool, err er
 		} else if e.Plots != o.Plots {
 			_ = os.Remove(e.Plots)
 		}
-		for _, g := range e.List {
-			if g.Reason != "" {
-				cli.Logf("%s: no %s: %s", set.Path, g.name, g.Reason)
-			}
-		}
+		e.explainNulls(set.Path)
 		results.add(set.Name, &e.Figures)
 	}
 	if o.Plots != "" && !plotted && !existed {
@@ -171,4 +168,19 @@ func (l *Loaded) Score(o EvaluateOptions) (results Results, plotted bool, err er
 	}
 	progress.Done("scored %s", l.Path)
 	return results, plotted, nil
+}
+
+// explainNulls gives each reason once, with the figures that it concerns.
+func (e *Evaluation) explainNulls(set string) {
+	var reasons []string
+	names := map[string][]string{}
+	for _, g := range e.List {
+		if g.Reason != "" && names[g.Reason] == nil {
+			reasons = append(reasons, g.Reason)
+		}
+		names[g.Reason] = append(names[g.Reason], g.name)
+	}
+	for _, reason := range reasons {
+		cli.Logf("%s: no %s: %s", set, strings.Join(names[reason], ", "), reason)
+	}
 }

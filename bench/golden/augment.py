@@ -6,7 +6,7 @@ from scipy.signal import fftconvolve, resample_poly
 
 
 def filter_of(up: int, down: int) -> np.ndarray:
-    """The low-pass of docs/features.md, for resample_poly."""
+    """The low-pass of pkg/dsp/doc.go, for resample_poly."""
     cutoff = 0.99 / max(up, down)
     reach = int(6 / cutoff)
     u = cutoff * np.arange(-reach, reach + 1)

@@ -1,10 +1,3 @@
-// Package dsp turns mono audio into features: silence trimming, cuts at pauses, resampling,
-// log-mel spectrograms, energy and pitch.
-//
-// Settings are plain structs that compare with == and serialise as JSON, so that they can be
-// stored beside the data that they made. A [Trimmer], [Resampler] or [Mel] holds tables and
-// working memory: make one for each goroutine and reuse it. Methods that take dst append to it,
-// so passing dst[:0] makes a steady loop free of allocation. Samples must be finite.
 package dsp
 
 import (

@@ -3,6 +3,11 @@
 // A kernel family NAME consists of a generator (gen/NAME), the files that it writes (NAME_amd64.s and
 // NAME_stubs_amd64.go), and Go files with the exported functions, which check lengths and choose between the
 // assembly and the twin by the variables below.
+//
+// The generators are a module of their own: in gen, "go run ./NAME", and commit what it writes. A kernel that sweeps
+// rows is written once, in gen/rows/kernels.go, and the tests then compare its three forms by themselves. They run
+// under every instruction set that the machine has, and with MILLRACE_SLOW=1 NEON's under qemu-aarch64. The bf16 tiles
+// also run in an interpreter, and GNU's disassembler checks their bytes, so that any machine can test them.
 package simd
 
 import (

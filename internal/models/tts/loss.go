@@ -10,7 +10,16 @@ import (
 	"github.com/millrace/millrace/internal/trainer/model"
 )
 
-// The logged figures. docs/tts.md defines them.
+// The logged figures. The loss is the sum of the terms, each averaged over the valid targets of the whole batch:
+//
+//	mel                      the mean absolute error
+//	ssim                     1 − SSIM of the mels scaled to [0, 1], under an 11 × 11 Gaussian window; at most 1 for a clip
+//	duration, pitch, energy  the squared error of each symbol's ln(duration + 1), mean pitch and mean energy
+//	prosody                  the absolute error of the predicted against the encoded
+//	forward sum              the CTC loss of the aligner's scores, with a beta-binomial prior, for each symbol
+//	binarisation             −ln of the soft alignment along the best path
+//
+// Sharpness is the mean share of a frame's soft alignment that lies on that path.
 const (
 	melTerm          = "loss_mel"
 	ssimTerm         = "loss_ssim"

@@ -1,7 +1,3 @@
-// Package cpu runs the op set on the host's cores, with the kernels of internal/base/simd. docs/cpu.md explains how.
-//
-// Results do not depend on the number of threads: work is divided by that number only where each output is still
-// computed in the same way, and every sum over pieces uses pieces that the shapes alone decide.
 package cpu
 
 import (

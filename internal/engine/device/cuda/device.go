@@ -1,9 +1,3 @@
-// Package cuda runs the op set on NVIDIA's GPUs.
-//
-// Every op is queued on one stream and returns at once; only Download and Sync
-// wait for the card. Matrix products go to cuBLAS, and the rest to the kernels of
-// kernels/, which NVRTC compiles for the card at first use. Exchanges between
-// ranks run on a second stream.
 package cuda
 
 import (

@@ -2,6 +2,11 @@
 // testdata, which stands in for the driver, cuBLAS, NVRTC and NCCL, and runs the kernels'
 // real source on the CPU.
 //
+// Each thread of a kernel is a fiber. Memory starts as NaN and lies between guard pages, streams do nothing until
+// something waits for them, and cuBLAS checks its arguments and rounds its inputs. So it catches overruns, misaligned
+// accesses, missing barriers, bank conflicts in ldmatrix, host pointers, a wrong context and results read too early.
+// Its layouts of mma.sync and ldmatrix are held to the PTX ISA's formulas, and to CUTLASS's strides.
+//
 // Only tests import this package, and nothing that it runs is timed.
 package standin
 

@@ -106,6 +106,8 @@ func TestNothingIsMisreadInSilence(t *testing.T) {
 		{"m", files{"m": "path,channel\na.wav,1\n"}, "", "a.wav|a.wav||", `the channel "1" is not used`},
 		{"m", files{"m": "path,channel\na.wav,1\n"}, "channel=channel:from1", "a.wav|a.wav|| ch1", ""},
 		{"m", files{"m": "path,start,end\na.wav,NaN,2\n"}, "", "a.wav|a.wav|| 0+2", `start is "NaN", which is not a number`},
+		{"m", files{"m": "path;start;duration\na.wav;1.500;2.250\n"}, "", "a.wav|a.wav|| 1.5+2.25", `line 2: column start: "1.500" is read as 1.5`},
+		{"m", files{"m": "path;start;duration\na.wav;1.500;0.25\nb.wav;0.5;2.250\n"}, "", "a.wav|a.wav|| 1.5+0.25\nb.wav|b.wav|| 0.5+2.25", ""},
 		{"m", files{"m": "path,caption\na.wav,hi\n"}, "", "a.wav|a.wav||", "--column text=caption"},
 		{"m", files{"m": "clip,who\na.wav,ann\n"}, "path=clip speaker=who", "a.wav|a.wav|ann|", ""},
 		{"m", files{"m": "path,label,spk_id\na.wav,dog,ann\n"}, "", "a.wav|a.wav|dog|", "--column label=spk_id"},

@@ -93,7 +93,8 @@ func namesPath(header []string) bool {
 }
 
 func (m *manifest) readText(lines *table.Lines) error {
-	opts, chosen := headerOptions, m.choices[rolePath].name
+	opts, chosen := m.tableOptions(), m.choices[rolePath].name
+	opts.Want = headerOptions.Want
 	for _, c := range m.choices {
 		if c.name != "" && !isCount(c.name) {
 			opts.Want = append(slices.Clip(opts.Want), c.name)
